@@ -37,6 +37,7 @@ struct connection {
     bool via_balancer;
     bool is_check; /* the balancer's own, which may leave without a handshake */
     bool moved, failed;
+    bool is_dormant; /* it was long silent when the gateway began to stop, and is owed nothing */
     uint8_t dscp;
     struct connection *prev, *next;
 };
@@ -141,6 +142,20 @@ static void make_open(struct connection *connection)
     watchdog_set_timeout(&connection->watchdog, all->setup.seating.limits->stall_timeout_ns);
 }
 
+/* A stop closes connections in mid-conversation, and some of their paths will be down just then. */
+static bool awaits_receipt(const struct connection *connection)
+{
+    return connection->all->setup.service.draining && !connection->is_dormant;
+}
+
+/* Once the socket is closed, one more byte from the device would destroy what it still holds. */
+static bool holds_output(const struct connection *connection)
+{
+    const struct line *line = connection->flow.line;
+    return line_unsent_bytes(line) > 0 ||
+           (awaits_receipt(connection) && socket_unacknowledged_bytes(line->socket) > 0);
+}
+
 /* After any turn: closes it, or arranges what comes next. */
 static void settle(struct connection *connection, bool alive)
 {
@@ -152,9 +167,7 @@ static void settle(struct connection *connection, bool alive)
         flow_resume(flow);
     bool unwritten = flow->protocol->outbox(flow->session)->bytes > 0;
     bool over = !alive || state.over;
-    /* Once the socket is closed, one more byte from the device would destroy what it still holds.
-     */
-    bool flushing = alive && over && !unwritten && line_unsent_bytes(flow->line) > 0;
+    bool flushing = alive && over && !unwritten && holds_output(connection);
     if (over && !flushing) {
         connection_close(connection);
         return;
@@ -223,8 +236,8 @@ static void on_look(void *owner, enum stall stall)
     }
     if (stall == STALL_INPUT || stall == STALL_ALARM)
         connection->flow.protocol->expire(connection->flow.session, clock_now_ns());
-    settle(connection,
-           !connection->flow.input_ended || !socket_has_failed(connection->flow.line->socket));
+    bool may_miss_reset = connection->flow.input_ended || awaits_receipt(connection);
+    settle(connection, !may_miss_reset || !socket_has_failed(connection->flow.line->socket));
 }
 
 /* The session's events ------------------------------------------------------------------------- */
@@ -232,6 +245,7 @@ static void on_look(void *owner, enum stall stall)
 static void on_output(void *owner)
 {
     struct connection *connection = owner;
+    connection->is_dormant = false;
     turn_ask(&connection->turn);
 }
 
@@ -539,8 +553,10 @@ void connections_move(struct connections *connections, size_t quota, int64_t now
 
 void connections_drain(struct connections *connections, const char *detail)
 {
-    for (struct connection *each = connections->open; each; each = each->next)
+    for (struct connection *each = connections->open; each; each = each->next) {
         each->flow.protocol->drain(each->flow.session, detail);
+        each->is_dormant = watchdog_is_dormant(&each->watchdog);
+    }
     while (connections_shed_handshake(connections))
         continue;
 }

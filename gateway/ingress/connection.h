@@ -55,7 +55,7 @@ bool connections_review_next(struct connections *connections);
 /* Goes round the open ones, and asks up to `quota` more of them to connect again. */
 void connections_move(struct connections *connections, size_t quota, int64_t now_ns);
 
-/* Each closes once its requests are answered. */
+/* Each closes once its requests are answered, and the answers have arrived. */
 void connections_drain(struct connections *connections, const char *detail);
 /* Writes what the sockets will take, and closes them all. */
 void connections_close(struct connections *connections);

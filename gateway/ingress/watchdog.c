@@ -216,6 +216,11 @@ void watchdog_note_output(struct watchdog *watchdog)
     watchdog->output_ms = now_ms(watchdog);
 }
 
+bool watchdog_is_dormant(const struct watchdog *watchdog)
+{
+    return now_ms(watchdog) - MAX(watchdog->input_ms, watchdog->output_ms) >= watchdog->timeout_ms;
+}
+
 void watchdog_probe(struct watchdog *watchdog)
 {
     if (watchdog->probing_end_ms > 0)

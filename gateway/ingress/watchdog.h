@@ -67,6 +67,8 @@ void watchdog_close(struct watchdog *watchdog, void (*release)(void *owner));
 void watchdog_await(struct watchdog *watchdog, bool input, bool output, int64_t alarm_ns);
 void watchdog_note_input(struct watchdog *watchdog);
 void watchdog_note_output(struct watchdog *watchdog);
+/* Nothing has moved either way for as long as the timeout. */
+bool watchdog_is_dormant(const struct watchdog *watchdog);
 
 /* Has TCP ask for a while whether the device is still there. If it is not, the socket fails. */
 void watchdog_probe(struct watchdog *watchdog);

@@ -40,6 +40,11 @@ size_t socket_unsent_bytes(int socket)
     return queued_bytes(socket, SIOCOUTQNSD);
 }
 
+size_t socket_unacknowledged_bytes(int socket)
+{
+    return queued_bytes(socket, SIOCOUTQ);
+}
+
 size_t socket_unread_bytes(int socket)
 {
     return queued_bytes(socket, SIOCINQ);

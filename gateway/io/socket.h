@@ -19,6 +19,8 @@ int64_t round_trip_allowance_ns(struct round_trip trip);
 
 /* Written, and not yet put on the wire. */
 size_t socket_unsent_bytes(int socket);
+/* Those, and what may have to be sent again. */
+size_t socket_unacknowledged_bytes(int socket);
 /* Arrived, and not yet read. */
 size_t socket_unread_bytes(int socket);
 

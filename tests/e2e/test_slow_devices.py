@@ -1,8 +1,11 @@
 """Devices that read or send slowly, or vanish. Where a test sleeps, being slow is its point."""
 
+import contextlib
+import ctypes
 import select
 import signal
 import socket
+import struct
 import time
 from pathlib import Path
 
@@ -21,6 +24,8 @@ MIB = 1 << 20
 STALL_S = 2
 LINGER_S = 1  # for which a closed socket still takes input
 TCP_REPAIR = 19
+SO_ATTACH_FILTER, SO_DETACH_FILTER = 26, 27
+BPF_RETURN = 6
 
 
 @pytest.fixture
@@ -39,6 +44,16 @@ def assert_payload(answer, size):
 
 def wait_for_bytes(client):
     assert select.select([client.socket], [], [], PATIENCE_S)[0]
+
+
+@contextlib.contextmanager
+def out_of_reach(client):
+    """Its own socket drops every packet that comes."""
+    keep_nothing = ctypes.create_string_buffer(struct.pack("HBBI", BPF_RETURN, 0, 0, 0))
+    program = struct.pack("HP", 1, ctypes.addressof(keep_nothing))
+    client.socket.setsockopt(socket.SOL_SOCKET, SO_ATTACH_FILTER, program)
+    yield
+    client.socket.setsockopt(socket.SOL_SOCKET, SO_DETACH_FILTER, 0)
 
 
 def test_a_slow_reader_is_not_taken_for_a_stalled_one(site):
@@ -109,6 +124,37 @@ def test_a_drain_waits_for_a_slow_reader_that_still_sends(site):
     assert client.go_away().cause == Cause.UNAVAILABLE
     client.assert_closed()
     site.gateway.wait_exit()
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_drain_waits_for_a_device_whose_path_is_down(site, threads):
+    site.gateway.config["threads"] = threads
+    client = site.start().connect()
+    site.backend.freeze()
+    request = client.submit("echo", payload(100))
+    client.ping()
+    with out_of_reach(client):
+        site.backend.thaw()
+        site.gateway.signal(signal.SIGTERM)
+        site.gateway.wait_notice("STOPPING=1")
+        time.sleep(1.5 * LINGER_S)
+        late = client.submit("echo", payload(1))
+    assert_payload(client.answer(request), 100)
+    client.answer(late).assert_refused(Cause.UNAVAILABLE, "stopping")
+    assert client.go_away().cause == Cause.UNAVAILABLE
+    client.assert_closed()
+    site.gateway.wait_exit()
+
+
+def test_a_drain_gives_up_on_a_vanished_device_and_passes_over_a_dormant_one(site):
+    site.set_limits(stall_timeout=f"{STALL_S}s")
+    dormant = site.start().connect()
+    time.sleep(1.1 * STALL_S)
+    vanished = site.connect()
+    with out_of_reach(dormant), out_of_reach(vanished):
+        site.gateway.stop()
+    assert site.gateway.log().count("it read nothing within stall_timeout") == 1
+    assert "drain_timeout has passed" not in site.gateway.log()
 
 
 def test_device_unsent_bytes_count_across_its_connections_and_return(site):
