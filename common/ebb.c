@@ -2,11 +2,10 @@
 #include "common/ebb.h"
 
 #include <malloc.h>
-#include <pthread.h>
-#include <signal.h>
 #include <unistd.h>
 
 #include "common/spares.h"
+#include "common/thread.h"
 
 #define TICK_MS 1000
 #define SPARES_PERIOD_TICKS 15
@@ -47,13 +46,7 @@ static void *trim_for_ever(void *unused)
 
 void ebb_trim_heap(void)
 {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_t thread;
-    if (pthread_create(&thread, NULL, trim_for_ever, NULL) == 0) {
-        pthread_setname_np(thread, "offramp-trim");
+    if (thread_start(&thread, "offramp-trim", trim_for_ever, NULL) == 0)
         pthread_detach(thread);
-    }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
 }

@@ -56,6 +56,7 @@ common_dep = declare_dependency(
     'status.c',
     'tensor.c',
     'text.c',
+    'thread.c',
     'timer.c',
     'tls.c',
     'tls_stream.c',

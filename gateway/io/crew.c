@@ -1,7 +1,6 @@
 /* Starts and stops the threads, each with a loop and a station. */
 #include "gateway/io/crew.h"
 
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -10,6 +9,7 @@
 #include "common/memory.h"
 #include "common/processors.h"
 #include "common/spares.h"
+#include "common/thread.h"
 #include "gateway/io/direct.h"
 #include "gateway/io/relay.h"
 
@@ -81,19 +81,6 @@ static void *work(void *argument)
 
 /* The main loop's side ------------------------------------------------------------------------- */
 
-/* Signals are for the main loop. */
-static int start_thread(struct worker *worker)
-{
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int code = pthread_create(&worker->thread, NULL, work, worker);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (code == 0)
-        pthread_setname_np(worker->thread, "offramp-io");
-    return code;
-}
-
 /* Its loop is ready. */
 static enum status start_worker(struct crew *crew, struct worker *worker, struct error *error)
 {
@@ -105,7 +92,7 @@ static enum status start_worker(struct crew *crew, struct worker *worker, struct
     turns_init(&station->far.turns, &worker->loop);
     route_init(&station->far.route, &worker->post, &crew->post);
     station->far.trust_lock = &crew->trust_lock;
-    int code = start_thread(worker);
+    int code = thread_start(&worker->thread, "offramp-io", work, worker);
     if (code == 0) {
         route_init(&station->near.route, &crew->post, &worker->post);
         return STATUS_OK;
