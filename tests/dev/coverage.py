@@ -108,10 +108,7 @@ def main() -> int:
     build = Path(sys.argv[1]).resolve()
     tally = run_suites(build)
     tally.failures += report(build)
-    for failure in tally.failures:
-        print(f"FAILED {failure}")
-    print(tally)
-    return 1 if tally.failures else 0
+    return tally.conclude()
 
 
 if __name__ == "__main__":

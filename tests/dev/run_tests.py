@@ -59,6 +59,13 @@ class Tally:
         if not succeeded and not cases:
             self.failures.append(name)
 
+    def conclude(self) -> int:
+        """Prints the failures and the count, and returns the exit status."""
+        for failure in self.failures:
+            print(f"FAILED {failure}")
+        print(self)
+        return 1 if self.failures else 0
+
 
 def count_program(tally: Tally, name: str, result: str, output: str) -> None:
     """Counts the cases in a cmocka program's output, given meson's verdict on the program."""
@@ -197,10 +204,7 @@ def main() -> int:
                 folders = [folder for folder in folders if folder not in together]
         for folder in folders:
             run_pytest(tally, folder, *options)
-    for failure in tally.failures:
-        print(f"FAILED {failure}")
-    print(tally)
-    return 1 if tally.failures else 0
+    return tally.conclude()
 
 
 if __name__ == "__main__":
