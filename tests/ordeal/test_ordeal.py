@@ -57,13 +57,14 @@ def listing(counts):
 
 
 def summary(hosts, checker, events):
+    step = len(checker.findings) // SHOWN_FINDINGS + 1
     return [
         f"seed {SEED}, {DURATION_S} s, {DEVICE_COUNT} devices; logs are in {hosts.site}/hosts",
         f"faults: {listing(Counter(event.kind for event in events))}",
         f"packets dropped by lossy links: {hosts.dropped_packets.total()}",
         f"{checker.sent} requests: {listing(checker.outcomes)}",
         f"findings: {listing(Counter(finding.kind for finding in checker.findings))}",
-        *(f"  {each.kind}: {each.text}" for each in checker.findings[:SHOWN_FINDINGS]),
+        *(f"  {each.kind}: {each.text}" for each in checker.findings[::step]),
     ]
 
 
