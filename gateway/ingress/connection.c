@@ -37,7 +37,7 @@ struct connection {
     bool via_balancer;
     bool is_check; /* the balancer's own, which may leave without a handshake */
     bool moved, failed;
-    bool is_dormant; /* it was long silent when the gateway began to stop, and is owed nothing */
+    bool is_dormant; /* it was long silent when told to go, and has been sent nothing since */
     uint8_t dscp;
     struct connection *prev, *next;
 };
@@ -545,6 +545,7 @@ void connections_move(struct connections *connections, size_t quota, int64_t now
         if (each->move_due_ns == 0)
             each->move_due_ns = now_ns + MOVE_PATIENCE_NS;
         each->moved = each->flow.protocol->move(each->flow.session, now_ns >= each->move_due_ns);
+        each->is_dormant = each->moved && watchdog_is_dormant(&each->watchdog);
         connections->moved_count += each->moved;
         quota -= each->moved;
     }
@@ -554,8 +555,9 @@ void connections_move(struct connections *connections, size_t quota, int64_t now
 void connections_drain(struct connections *connections, const char *detail)
 {
     for (struct connection *each = connections->open; each; each = each->next) {
+        bool is_dormant = each->is_dormant || watchdog_is_dormant(&each->watchdog);
         each->flow.protocol->drain(each->flow.session, detail);
-        each->is_dormant = watchdog_is_dormant(&each->watchdog);
+        each->is_dormant = is_dormant;
     }
     while (connections_shed_handshake(connections))
         continue;

@@ -13,6 +13,7 @@
 
 #define PROBE_INTERVAL_S 2
 #define PROBE_COUNT 5
+#define STATE_CLOSED 7 /* TCP_CLOSE, which only glibc's header has */
 
 struct round_trip socket_round_trip(int socket)
 {
@@ -50,11 +51,13 @@ size_t socket_unread_bytes(int socket)
     return queued_bytes(socket, SIOCINQ);
 }
 
+/* Not by SO_ERROR, which also tells of a path that is unreachable for now. */
 bool socket_has_failed(int socket)
 {
-    int code = 0;
-    socklen_t size = sizeof code;
-    return getsockopt(socket, SOL_SOCKET, SO_ERROR, &code, &size) != 0 || code != 0;
+    struct tcp_info info = {0};
+    socklen_t size = sizeof info;
+    return getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &size) != 0 ||
+           info.tcpi_state == STATE_CLOSED;
 }
 
 void socket_set_probing(int socket, bool probing)

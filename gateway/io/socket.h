@@ -24,7 +24,7 @@ size_t socket_unacknowledged_bytes(int socket);
 /* Arrived, and not yet read. */
 size_t socket_unread_bytes(int socket);
 
-/* The peer has reset it, or has not answered. Says so once. */
+/* The peer has reset it, or TCP has given up on it. */
 bool socket_has_failed(int socket);
 
 /* While it is on, TCP asks a silent peer whether it is there, and fails the socket if it is not. */

@@ -157,6 +157,15 @@ def test_a_drain_gives_up_on_a_vanished_device_and_passes_over_a_dormant_one(sit
     assert "drain_timeout has passed" not in site.gateway.log()
 
 
+def test_an_upgrades_go_away_does_not_wake_a_dormant_device(site):
+    site.set_limits(stall_timeout=f"{STALL_S}s", drain_timeout=f"{1.5 * STALL_S}s")
+    dormant = site.start().connect()
+    time.sleep(1.1 * STALL_S)
+    with out_of_reach(dormant), site.gateway.upgrading():
+        pass
+    assert "it read nothing" not in site.gateway.log()
+
+
 def test_device_unsent_bytes_count_across_its_connections_and_return(site):
     site.set_limits(device_unsent_bytes="12MiB")
     site.add_device("other", "embb")
