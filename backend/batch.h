@@ -30,7 +30,7 @@ struct batch {
     int64_t expected_ns;     /* its run time; 0 if the gateway does not know */
     bool movable;            /* the gateway has another executor for it */
     bool movable_unbegun;    /* the same, but only until it begins to run */
-    bool left_unbegun;       /* it was handed back while it waited */
+    bool left_unbegun;       /* it was handed back while it waited, which is no try */
     size_t max_result_bytes; /* for each request */
 
     /* Left to the caller of batch_new. */

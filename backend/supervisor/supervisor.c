@@ -151,7 +151,7 @@ static void hand_back(struct supervisor *supervisor, struct run *run)
 
 static void hand_back_unbegun(struct supervisor *supervisor, struct run *run)
 {
-    run->batch->left_unbegun = true;
+    run->batch->left_unbegun = run->batch->movable_unbegun;
     hand_back(supervisor, run);
 }
 

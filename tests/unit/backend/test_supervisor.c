@@ -234,10 +234,11 @@ static void an_overrun_hands_back_what_can_move_and_keeps_the_rest(void **state)
 {
     (void)state;
     struct batch *running = submit_timed("W", true);
-    submit_timed("x", true);
+    const struct batch *waiting = submit_timed("x", true);
     submit_timed("b", false);
     submit_timed("y", true);
     run_until(supervisor_is_overrunning(rig.supervisor));
+    assert_false(waiting->left_unbegun); /* or it would come back again and again */
     submit_timed("z", true);
     assert_string_equal(rig.refused.requests, "Wxyz");
     running->slot->payload[0] = 'a';
