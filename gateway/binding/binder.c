@@ -17,13 +17,15 @@ struct binder {
 
 static void on_timer(uv_timer_t *timer);
 
-/* The service is not to blame, so it does not count as down. */
+/* The service is not to blame, so it stays up or down as it was. */
 static void give_up(struct binder *binder, struct binding_entry *entry,
                     const struct ip_address *address, int64_t now_ns)
 {
     log_peer_fault("cannot ask the binding service where %s is: the gateway is out of memory",
                    ip_address_text(address).text);
-    binding_cache_answer(binder->cache, entry, LOOKUP_BAD_REPLY, (struct snssai){0}, now_ns);
+    enum lookup_outcome outcome =
+        binding_cache_is_down(binder->cache) ? LOOKUP_FAILED : LOOKUP_BAD_REPLY;
+    binding_cache_answer(binder->cache, entry, outcome, (struct snssai){0}, now_ns);
 }
 
 static void ask_on(struct binder *binder)
