@@ -5,10 +5,16 @@
 #include "common/digest.h"
 #include "tests/fuzz/backend/streams.h"
 
+struct outcome {
+    size_t count;
+    uint64_t digests[FUZZ_MAX_BYTES / FRAME_BYTES + 1]; /* of no message, the first, and so on */
+    bool ran_ahead; /* it was refused for relying on a frame that had yet to leave this end */
+};
+
 static struct near_end {
     struct link *link; /* from when its owner knows of it, until it has closed */
     bool has_opened;
-    uint64_t digest; /* of the messages; 0 if there were none */
+    struct outcome outcome;
 } near;
 
 static void on_open(void *owner, struct link *link)
@@ -26,8 +32,10 @@ static void on_message(void *owner, unsigned lane, const uint8_t *header, size_t
     (void)owner;
     assert_true(near.has_opened && lane < link_lane_count(near.link));
     assert_true(slot->length <= STREAMS_PAYLOAD_BYTES);
-    near.digest = digest_add(near.digest + 1 + lane, header, header_length);
-    near.digest = digest_add(near.digest, slot->payload, slot->length);
+    assert_true(near.outcome.count + 1 < ARRAY_LENGTH(near.outcome.digests));
+    uint64_t *digest = &near.outcome.digests[near.outcome.count++];
+    digest[1] = digest_add(digest_add(digest[0] + 1 + lane, header, header_length), slot->payload,
+                           slot->length);
     enum status status = link_send(
         near.link, &(struct link_message){.header = header, .header_length = header_length});
     assert_true(status == STATUS_OK || status == STATUS_GONE);
@@ -39,17 +47,29 @@ static void on_closed(void *owner, const char *reason)
     (void)owner;
     assert_true(near.link && reason[0]);
     near.link = NULL;
+    near.outcome.ran_ahead =
+        strstr(reason, "before its return") || strstr(reason, "a slot that was not in use");
 }
 
 static const struct link_events EVENTS = {on_open, on_message, NULL, on_closed};
 
-static uint64_t finish(void)
+static struct outcome finish(void)
 {
     if (near.link)
         link_close(near.link, "the input has ended");
     streams_end();
     assert_null(near.link);
-    return near.digest;
+    return near.outcome;
+}
+
+/* The cuts decide when this end writes, and so whether a peer that does not wait for it is caught.
+ * Returns whether there was a message. */
+static bool assert_alike(struct outcome one, struct outcome other)
+{
+    const struct outcome *shorter = one.count < other.count ? &one : &other;
+    assert_int_equal(one.digests[shorter->count], other.digests[shorter->count]);
+    assert_true(one.count == other.count || shorter->ran_ahead);
+    return shorter->count > 0;
 }
 
 static size_t pack_frames(uint8_t *bytes)
@@ -62,7 +82,7 @@ static size_t pack_frames(uint8_t *bytes)
 
 /* The backend's end ---------------------------------------------------------------------------- */
 
-static uint64_t serve(struct cutter control, struct cutter lane)
+static struct outcome serve(struct cutter control, struct cutter lane)
 {
     struct link_options options = streams_begin();
     struct error error;
@@ -82,12 +102,11 @@ static bool run_backend(const uint8_t *data, size_t length)
     if (length == 0 || data[0] >= length)
         return false;
     size_t split = 1 + (size_t)data[0];
-    uint64_t digests[2];
+    struct outcome outcomes[2];
     for (size_t whole = 0; whole < 2; whole++)
-        digests[whole] = serve(cutter_of(data + 1, split - 1, whole),
-                               cutter_of(data + split, length - split, whole));
-    assert_int_equal(digests[0], digests[1]);
-    return digests[0] != 0;
+        outcomes[whole] = serve(cutter_of(data + 1, split - 1, whole),
+                                cutter_of(data + split, length - split, whole));
+    return assert_alike(outcomes[0], outcomes[1]);
 }
 
 static void prepare_backend(void)
@@ -105,7 +124,7 @@ FUZZ_TARGET("link", prepare_backend, run_backend)
 
 /* After a byte for the transport, each step is a connection's number, a length, and that many
  * bytes. With none, the connection fails. */
-static uint64_t dial(const uint8_t *data, size_t length, bool whole)
+static struct outcome dial(const uint8_t *data, size_t length, bool whole)
 {
     static const struct link_route ROUTE = {.backend = {"127.0.0.1", 1}, .lane_count = 2};
     struct link_options options = streams_begin();
@@ -124,11 +143,7 @@ static uint64_t dial(const uint8_t *data, size_t length, bool whole)
 
 static bool run_gateway(const uint8_t *data, size_t length)
 {
-    if (length == 0)
-        return false;
-    uint64_t digest = dial(data, length, true);
-    assert_int_equal(dial(data, length, false), digest);
-    return digest != 0;
+    return length > 0 && assert_alike(dial(data, length, true), dial(data, length, false));
 }
 
 /* Its bytes have been written, from `step + 2` on. Returns the next step. */
