@@ -11,7 +11,6 @@
 #pragma once
 
 #include <pthread.h>
-#include <stdalign.h>
 
 #include "gateway/io/line.h"
 #include "gateway/io/post.h"
@@ -84,8 +83,10 @@ struct relay {
     atomic_bool recalled;
     atomic_uint rank;
 
+    /* Not by alignment: glibc before 2.38 cannot reuse a freed aligned block for its like. */
+    char before_near[CACHE_LINE_BYTES];
     struct near_end {
-        alignas(CACHE_LINE_BYTES) struct line line;
+        struct line line;
         struct chunk *input;
         size_t input_bytes;   /* in all, once read or filled in */
         size_t output_bytes;  /* in all */
@@ -93,8 +94,9 @@ struct relay {
         bool paused, write_blocked, ended, failed, closed;
     } near;
 
+    char before_far[CACHE_LINE_BYTES];
     struct far_end {
-        alignas(CACHE_LINE_BYTES) struct line *line; /* NULL until its first turn */
+        struct line *line; /* NULL until its first turn */
         struct turn turn;
         struct scout scout;
         struct chunk *output;

@@ -146,7 +146,7 @@ struct line *relay_open(struct station *station, const struct line_options *opti
         near_close, near_held_input, near_held_output, near_last_input_ns,
         near_flush, near_set_rank,   near_lend,        near_recall,
     };
-    struct relay *relay = aligned_alloc(alignof(struct relay), sizeof *relay);
+    struct relay *relay = malloc(sizeof *relay);
     if (!relay || !SSL_CTX_up_ref(options->tls)) {
         free(relay);
         return NULL;
