@@ -13,8 +13,8 @@ static uint64_t digest_of(const struct reader *reader)
     uint64_t digest = digest_add(DIGEST_START, body, length), stated_bytes = 0;
     free(body);
     assert_true(ask.input_count <= TENSOR_MAX_COUNT && ask.output_count <= TENSOR_MAX_COUNT);
-    for (const struct asked_input *input = ask.inputs; input < ask.inputs + ask.input_count;
-         input++) {
+    for (size_t i = 0; i < ask.input_count; i++) {
+        const struct asked_input *input = &ask.inputs[i];
         struct shape_text shape = shape_text(&input->shape);
         digest = digest_add(digest, input->name, strlen(input->name));
         digest = digest_add(digest, shape.text, strlen(shape.text));
