@@ -41,6 +41,8 @@ RACE_TESTS = ["threads", "protocol", "flood", "origins", "reload", "revocation"]
 OUT_OF_MEMORY = "tests/e2e/test_out_of_memory.py"
 # Its guest keeps its own time, so it can run while other tests wait.
 UNHURRIED = "tests/rdma/test_faults.py"
+# While it idles its clock is the host's, so it must not be kept waiting for seconds when it wakes.
+GUEST_NICENESS = 5
 
 
 @dataclass
@@ -149,10 +151,11 @@ def stop_yielding(pid: int) -> None:
 
 
 @contextlib.contextmanager
-def aside(command: list[str]) -> Iterator["subprocess.Popen[bytes]"]:
-    """Runs it on the processor time that the block leaves, and prints its output when both end."""
+def aside(command: list[str], niceness: int) -> Iterator["subprocess.Popen[bytes]"]:
+    """Runs it at a lower priority than the block, and prints its output when both end."""
+    command = ["nice", "-n", str(niceness), *command]
     with tempfile.TemporaryFile("w+") as log:
-        with subprocess.Popen(["nice", "-n", "19", *command], stdout=log, stderr=log) as process:
+        with subprocess.Popen(command, stdout=log, stderr=log) as process:
             yield process
             stop_yielding(process.pid)
         log.seek(0)
@@ -161,7 +164,7 @@ def aside(command: list[str]) -> Iterator["subprocess.Popen[bytes]"]:
 
 @contextlib.contextmanager
 def linting(tally: Tally, build: Path) -> Iterator[None]:
-    with aside(["tests/dev/lint", str(build)]) as lint:
+    with aside(["tests/dev/lint", str(build)], 19) as lint:
         yield
     tally.add_failures("lint", [], lint.returncode == 0)
 
@@ -170,7 +173,7 @@ def linting(tally: Tally, build: Path) -> Iterator[None]:
 def pytest_aside(tally: Tally, path: str) -> Iterator[None]:
     with tempfile.TemporaryDirectory() as scratch:
         report = Path(scratch, "report.xml")
-        with aside(pytest_command(report, path)) as process:
+        with aside(pytest_command(report, path), GUEST_NICENESS) as process:
             yield
         count_report(tally, path, report, process.returncode)
 
