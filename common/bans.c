@@ -28,19 +28,23 @@ struct bans {
     bool refuses_stale;
 };
 
-static void free_bans(void *context, void *self, CRYPTO_EX_DATA *data, int index, long number,
-                      void *argument)
+static void empty(struct bans *bans)
 {
-    (void)context, (void)data, (void)index, (void)number, (void)argument;
-    struct bans *bans = self;
-    if (!bans)
-        return;
     revocations_fini(&bans->revocations);
     for (size_t i = 0; i < bans->crl_count; i++)
         free((char *)bans->crls[i].path);
     free(bans->crls);
     free(bans->marks);
-    free(bans);
+    *bans = (struct bans){0};
+}
+
+static void free_bans(void *context, void *self, CRYPTO_EX_DATA *data, int index, long number,
+                      void *argument)
+{
+    (void)context, (void)data, (void)index, (void)number, (void)argument;
+    if (self)
+        empty(self);
+    free(self);
 }
 
 static int slot(void)
@@ -54,6 +58,19 @@ static int slot(void)
 struct bans *bans_of(const SSL_CTX *context)
 {
     return SSL_CTX_get_ex_data(context, slot());
+}
+
+/* Both have the slot already, so nothing is allocated. */
+void bans_exchange(SSL_CTX *one, SSL_CTX *other)
+{
+    struct bans *first = bans_of(one);
+    SSL_CTX_set_ex_data(one, slot(), bans_of(other));
+    SSL_CTX_set_ex_data(other, slot(), first);
+}
+
+void bans_lift(SSL_CTX *context)
+{
+    empty(bans_of(context));
 }
 
 /* Lineages ------------------------------------------------------------------------------------- */

@@ -33,6 +33,9 @@ struct bans;
 void bans_read(SSL_CTX *context, struct config_node section);
 /* They live as long as the context. */
 struct bans *bans_of(const SSL_CTX *context);
+/* No handshake may be within a step during either of these. */
+void bans_exchange(SSL_CTX *one, SSL_CTX *other);
+void bans_lift(SSL_CTX *context);
 
 /* Adds the CRLs of the files that `list` names. An authority of the context must have signed
  * each. */

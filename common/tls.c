@@ -173,15 +173,20 @@ static STACK_OF(X509) * copy_authorities(const SSL_CTX *context)
     return authorities;
 }
 
-bool tls_context_same(SSL_CTX *one, SSL_CTX *other)
+bool tls_certificates_same(SSL_CTX *one, SSL_CTX *other)
 {
     STACK_OF(X509) *ours = copy_authorities(one);
     STACK_OF(X509) *theirs = copy_authorities(other);
     bool same = X509_cmp(SSL_CTX_get0_certificate(one), SSL_CTX_get0_certificate(other)) == 0 &&
-                same_certificates(intermediates_of(one), intermediates_of(other)) &&
-                same_certificates(ours, theirs) &&
-                bans_same_for_backends(bans_of(one), bans_of(other));
+                same_certificates(intermediates_of(one), intermediates_of(other)) && ours &&
+                same_certificates(ours, theirs);
     sk_X509_pop_free(ours, X509_free);
     sk_X509_pop_free(theirs, X509_free);
     return same;
+}
+
+bool tls_context_same(SSL_CTX *one, SSL_CTX *other)
+{
+    return tls_certificates_same(one, other) &&
+           bans_same_for_backends(bans_of(one), bans_of(other));
 }

@@ -17,7 +17,9 @@ SSL_CTX *tls_context_read(struct config_node section, enum role own);
 /* Whether `context` would accept the host at the other end of `ssl`, whose handshake is done. */
 MUST_CHECK enum status tls_peer_check(SSL_CTX *context, SSL *ssl, struct error *error);
 
-/* Whether two such contexts show the same chain, and accept the same backends. */
+/* Whether two such contexts show the same chain, and trust the same authorities. */
+bool tls_certificates_same(SSL_CTX *one, SSL_CTX *other);
+/* Whether they also refuse the same backends. */
 bool tls_context_same(SSL_CTX *one, SSL_CTX *other);
 
 /* The reason for OpenSSL's oldest queued error, as static text. Empties the queue: every OpenSSL

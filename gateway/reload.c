@@ -6,11 +6,14 @@
 
 #include <openssl/crypto.h>
 
+#include "common/bans.h"
 #include "common/expiry.h"
 #include "common/log.h"
 #include "common/text.h"
+#include "common/tls.h"
 #include "common/units.h"
 #include "gateway/counters.h"
+#include "gateway/identity/handshake.h"
 #include "gateway/slicing/slots.h"
 
 struct reloader {
@@ -59,12 +62,27 @@ static void list_fixed_changes(struct reload_record *record, const struct gatewa
             text_list_add(record->needs_restart, sizeof record->needs_restart, keys[i].name);
 }
 
+/* A connection keeps the TLS context of its handshake alive, perhaps for years. So a context stays
+ * in use while it can, and one that is replaced gives up its lists: devices are judged by the trust
+ * in force. */
+static void economise_context(struct gateway_config *fresh, struct gateway_config *old)
+{
+    if (handshake_same(&fresh->trust, &old->trust) && tls_certificates_same(fresh->tls, old->tls)) {
+        SSL_CTX *kept = old->tls;
+        bans_exchange(kept, fresh->tls);
+        old->tls = fresh->tls;
+        fresh->tls = kept;
+    }
+    bans_lift(old->tls);
+}
+
 /* Reading the config has done all that can fail. `fresh` is left with the old one. */
 static void swap(struct reloader *reloader, struct gateway_config *fresh,
                  const struct slot_plan *plan)
 {
     struct gateway_config *config = reloader->config, old = *config;
     keep_fixed(fresh, &old);
+    economise_context(fresh, &old);
     fresh->slices = slice_slots_fill(&reloader->slots, &fresh->slices, plan);
     *config = *fresh;
     *fresh = old;

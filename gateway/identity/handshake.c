@@ -71,3 +71,10 @@ bool handshake_install(SSL_CTX *context, const struct trust *trust)
            SSL_CTX_set_cipher_list(context, TLS12_PSK_SUITES ":" TLS12_CERTIFICATE_SUITES) &&
            (trust->ticket_lifetime_s == 0 || tickets_install(context));
 }
+
+bool handshake_same(const struct trust *one, const struct trust *other)
+{
+    return (one->secrets.count > 0) == (other->secrets.count > 0) &&
+           one->takes_tokens == other->takes_tokens &&
+           (one->ticket_lifetime_s > 0) == (other->ticket_lifetime_s > 0);
+}

@@ -182,8 +182,10 @@ const struct seating *door_seating(const struct door *door)
 
 void door_reconfigure(struct door *door, SSL_CTX *tls)
 {
-    SSL_CTX_set_alpn_select_cb(tls, choose_protocol, NULL);
-    SSL_CTX_set_verify(tls, SSL_CTX_get_verify_mode(tls), check_certificate);
+    if (tls != door->connections.tls) { /* which other threads are reading */
+        SSL_CTX_set_alpn_select_cb(tls, choose_protocol, NULL);
+        SSL_CTX_set_verify(tls, SSL_CTX_get_verify_mode(tls), check_certificate);
+    }
     door->connections.tls = tls;
     set_capacity(door);
     struct session_setup *setup = &door->connections.setup;

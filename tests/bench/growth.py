@@ -6,7 +6,6 @@ the larger job. Each process is capped in memory and in CPU time.
 
 import argparse
 import contextlib
-import hashlib
 import json
 import os
 import subprocess
@@ -21,6 +20,7 @@ import numpy
 
 from tests.bench.report import Figure, Ratio, conclude, show
 from tests.harness import models
+from tests.harness.credentials import revoke_many
 from tests.harness.inference import Door
 from tests.harness.memory import peak_resident_kib
 from tests.harness.programs import program, run
@@ -79,10 +79,7 @@ def pools(site: Site, count: int) -> Cost:
 
 
 def revoked(site: Site, count: int) -> Cost:
-    names = "".join(f'  - "device-{number:07}"\n' for number in range(count))
-    text = f"devices:\n{names}gateways:\nbackends:\n"
-    checksum = hashlib.sha256(text.encode()).hexdigest()
-    (site.folder / "pki/revoked.yaml").write_text(f'{text}sha256: "{checksum}"\n')
+    revoke_many(site.folder, count)
     return checked(site)
 
 

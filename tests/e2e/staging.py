@@ -72,3 +72,8 @@ def run_together(site, model, requests):
         with backlog(site, client, model, requests[0]):
             ids = [client.submit(model, inputs) for inputs in requests]
         return client.answers(ids)
+
+
+def link_count(backend):
+    log = backend.log()
+    return log.count('" connected') - log.count('" disconnected')

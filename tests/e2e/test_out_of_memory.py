@@ -19,6 +19,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
 
+from tests.e2e.staging import link_count
 from tests.harness import models
 from tests.harness.allocator import IS_WHOLE, Allocator
 from tests.harness.binding_service import BindingService
@@ -310,11 +311,6 @@ def sweep_reload(rig, role, change, is_in_force):
     change(state.setting)
     daemon.reload()
     allocator.sweep(trial, recover, few=8)
-
-
-def link_count(backend):
-    log = backend.log()
-    return log.count('" connected') - log.count('" disconnected')
 
 
 def test_a_gateways_reload_changes_all_or_nothing(rig):

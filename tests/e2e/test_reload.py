@@ -3,19 +3,23 @@
 import copy
 import os
 import re
+import ssl
 import time
 from pathlib import Path
 
 import pytest
 
-from tests.e2e.staging import assert_echo, assert_serves, tagged, wait_until_serving
-from tests.harness.credentials import certificate, shorten_life
+from tests.e2e.staging import assert_echo, assert_serves, link_count, tagged, wait_until_serving
+from tests.harness.client import Credential
+from tests.harness.credentials import certificate, revoke_many, shorten_life
 from tests.harness.doors import DOORS, Entrance
+from tests.harness.memory import resident_kib
 from tests.harness.site import Site, simulated
 from tests.harness.waiting import wait_until
 from tests.harness.wire import Cause
 
 REPLACED = "a new link has taken its place"
+REVOKED_COUNT, NAME_BYTES = 20_000, 64
 
 
 @pytest.fixture(scope="module")
@@ -236,6 +240,45 @@ def test_many_reloads_leave_nothing_behind(site):
         site.backend.reload()
         assert_serves(client)
     wait_until(lambda: holdings() == before, "its descriptors and memory to be as they were")
+
+
+@pytest.mark.parametrize("renews", [False, True], ids=["one certificate", "new certificates"])
+def test_an_old_connection_keeps_no_old_revocation_list_in_memory(site, monkeypatch, renews):
+    monkeypatch.setenv("ASAN_OPTIONS", "quarantine_size_mb=0")
+    monkeypatch.setenv("MALLOC_MMAP_THRESHOLD_", "131072")
+    site.simulate(simulated("m"))
+    revoke_many(site.folder, REVOKED_COUNT)
+    site.start()
+    clients, held_kib = [], []
+    for turn in range(12):
+        clients.append(site.connect())
+        if renews:
+            shorten_life(site.folder, "gateway", int(time.time()) + 3600 + turn)
+        assert "reloaded" in site.gateway.reload()
+        wait_until(lambda: link_count(site.backend) == 1, "one link")
+        held_kib.append(resident_kib(site.gateway.pid))
+    assert min(held_kib[-2:]) - max(held_kib[:3]) < 4 * REVOKED_COUNT * NAME_BYTES / 1024, held_kib
+    for client in clients:
+        assert_serves(client)
+
+
+def test_tokens_and_tickets_go_and_come_by_reloads(shared):
+    def gives_tickets():
+        return shared.connect().socket.session.has_ticket
+
+    def asks_no_certificate():
+        nobody = Credential(shared.folder / "pki/ca.pem")
+        try:
+            shared.connect(nobody, greet=False, tls_version=ssl.TLSVersion.TLSv1_2)
+        except ssl.SSLError:
+            return False
+        return True
+
+    for tokens, tickets in [(False, True), (False, False), (True, False), (True, True)]:
+        lifetime = "1h" if tickets else "0s"
+        shared.gateway.config["identity"] |= {"tokens": tokens, "ticket_lifetime": lifetime}
+        assert "reloaded" in shared.gateway.reload()
+        assert (asks_no_certificate(), gives_tickets()) == (tokens, tickets)
 
 
 def test_systemd_hears_of_reloads_and_of_a_loop_that_turns(site):

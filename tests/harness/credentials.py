@@ -2,6 +2,7 @@
 
 import base64
 import datetime
+import hashlib
 import hmac
 import json
 from pathlib import Path
@@ -64,3 +65,11 @@ def shorten_life(folder: Path, name: str, end_s: int) -> None:
 def write_key(path: Path, key: Any) -> None:
     form = serialization.PrivateFormat.PKCS8
     path.write_bytes(key.private_bytes(PEM, form, serialization.NoEncryption()))
+
+
+def revoke_many(site: Path, count: int) -> None:
+    """Writes a list of so many devices, none of which exists."""
+    names = "".join(f'  - "device-{number:07}"\n' for number in range(count))
+    text = f"devices:\n{names}gateways:\nbackends:\n"
+    checksum = hashlib.sha256(text.encode()).hexdigest()
+    (site / "pki/revoked.yaml").write_text(f'{text}sha256: "{checksum}"\n')
