@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include <openssl/err.h>
+#include <openssl/x509v3.h>
 
 #include "common/bans.h"
 
@@ -149,11 +150,25 @@ SSL_CTX *tls_context_read(struct config_node section, enum role own)
     return NULL;
 }
 
+/* X509_cmp overlooks trust settings, and the mark that a failed allocation leaves on one of them.
+ */
+static bool same_certificate(X509 *one, X509 *other)
+{
+    uint8_t *first = NULL, *second = NULL;
+    int length = i2d_X509_AUX(one, &first);
+    bool same = length > 0 && i2d_X509_AUX(other, &second) == length &&
+                memcmp(first, second, (size_t)length) == 0 &&
+                X509_get_extension_flags(one) == X509_get_extension_flags(other);
+    OPENSSL_free(first);
+    OPENSSL_free(second);
+    return same;
+}
+
 static bool same_certificates(const STACK_OF(X509) * one, const STACK_OF(X509) * other)
 {
     bool same = sk_X509_num(one) == sk_X509_num(other);
     for (int i = 0; same && i < sk_X509_num(one); i++)
-        same = X509_cmp(sk_X509_value(one, i), sk_X509_value(other, i)) == 0;
+        same = same_certificate(sk_X509_value(one, i), sk_X509_value(other, i));
     return same;
 }
 
@@ -182,6 +197,7 @@ bool tls_certificates_same(SSL_CTX *one, SSL_CTX *other)
                 same_certificates(ours, theirs);
     sk_X509_pop_free(ours, X509_free);
     sk_X509_pop_free(theirs, X509_free);
+    ERR_clear_error();
     return same;
 }
 

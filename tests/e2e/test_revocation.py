@@ -3,6 +3,7 @@
 import http.client
 import json
 import ssl
+import subprocess
 import time
 from types import SimpleNamespace
 
@@ -176,6 +177,18 @@ def trust_outside(site, *authorities, **rule):
 
 def connect(site, party, **options):
     return site.connect(party.credential(site.folder), **options)
+
+
+def test_a_reload_sees_that_only_an_authoritys_trust_settings_have_changed(shared):
+    root = Party("CN=Acme root")
+    trust_outside(shared, root)
+    reload(shared)
+    assert_serves(connect(shared, root.device("CN=lamp")))
+    command = ["openssl", "x509", "-addreject", "clientAuth", "-out", shared.folder / "acme.pem"]
+    subprocess.run(command, input=root.pem, check=True)
+    reload(shared)
+    with pytest.raises(ssl.SSLError):
+        connect(shared, root.device("CN=lamp"))
 
 
 def test_a_rule_names_the_devices_of_an_outside_authority(shared):
