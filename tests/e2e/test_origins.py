@@ -126,6 +126,7 @@ def test_a_header_may_come_in_pieces_or_together_with_the_handshake(site):
             bystander.ping()
         plain.sendall(header[-1:] + outgoing.read())
         assert plain.recv(1) == b"\x16"
+    site.gateway.wait_log("the handshake with 192.0.2.9 failed")  # before the next test counts them
 
 
 def test_a_health_check_is_the_balancers_own_and_is_not_logged(site):
