@@ -108,9 +108,11 @@ class InferenceServer:
         return self
 
     def drop_connections(self) -> None:
-        while self.connections:
+        """Not those that a client makes in their place meanwhile."""
+        for connection in self.connections[:]:
+            self.connections.remove(connection)
             with contextlib.suppress(OSError):
-                self.connections.pop().shutdown(socket.SHUT_RDWR)
+                connection.shutdown(socket.SHUT_RDWR)
 
     def stop_listening(self) -> None:
         server, self._server = self._server, None
