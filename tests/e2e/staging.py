@@ -5,6 +5,7 @@ import ssl
 
 import numpy
 
+from tests.harness.client import Credential
 from tests.harness.waiting import wait_until
 from tests.harness.wire import Cause, hello_frame
 
@@ -13,6 +14,11 @@ ECHO_BYTES = 40
 # More batches than a gateway sends to one executor before any has come back.
 PLUG_COUNT = 4
 TOO_LATE = (Cause.DEADLINE, Cause.OVERLOADED)
+
+
+def anonymous(site, **options):
+    """A client without a certificate, which has yet to say hello."""
+    return site.connect(Credential(site.credential().authority), greet=False, **options)
 
 
 def tagged(tag, rows=1, row_bytes=ROW_BYTES):

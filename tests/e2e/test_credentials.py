@@ -13,9 +13,9 @@ import pytest
 import yaml
 from onnx import TensorProto
 
-from tests.e2e.staging import assert_echo, assert_serves, tagged
+from tests.e2e.staging import anonymous, assert_echo, assert_serves, tagged
 from tests.harness import credentials, models
-from tests.harness.client import Credential, infer_frame
+from tests.harness.client import infer_frame
 from tests.harness.modem import Modem
 from tests.harness.programs import run
 from tests.harness.site import Site, simulated
@@ -87,10 +87,6 @@ def slice_granted(site, *options):
         assert reply.header.go_away.cause == Cause.BAD_CREDENTIALS
     assert "ServerHello" in modem.trace or "Alert" in modem.trace, modem.errors
     return None
-
-
-def anonymous(site, **options):
-    return site.connect(Credential(site.credential().authority), greet=False, **options)
 
 
 def phone_token(site, **changes):

@@ -5,8 +5,8 @@ import ssl
 
 import pytest
 
-from tests.e2e.staging import ECHO_BYTES, assert_echo, assert_serves, backlog, tagged
-from tests.harness.client import Answer, Credential, infer_frame
+from tests.e2e.staging import ECHO_BYTES, anonymous, assert_echo, assert_serves, backlog, tagged
+from tests.harness.client import Answer, infer_frame
 from tests.harness.site import Site, simulated
 from tests.harness.waiting import PATIENCE_S
 from tests.harness.wire import ALPN, Cause, DataType, Header, frame, hello_frame, raw_frame, varint
@@ -276,7 +276,7 @@ def test_a_certificate_of_another_authority_gets_an_alert(site, version, tmp_pat
 
 @TLS_VERSIONS
 def test_no_credential_gets_a_go_away(site, version):
-    client = site.connect(Credential(site.credential().authority), tls_version=version, greet=False)
+    client = anonymous(site, tls_version=version)
     client.send(hello_frame())
     assert client.go_away().cause == Cause.BAD_CREDENTIALS
     client.assert_closed()

@@ -9,8 +9,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.staging import assert_echo, assert_serves, link_count, tagged, wait_until_serving
-from tests.harness.client import Credential
+from tests.e2e.staging import (
+    anonymous,
+    assert_echo,
+    assert_serves,
+    link_count,
+    tagged,
+    wait_until_serving,
+)
 from tests.harness.credentials import certificate, revoke_many, shorten_life
 from tests.harness.doors import DOORS, Entrance
 from tests.harness.memory import resident_kib
@@ -267,9 +273,8 @@ def test_tokens_and_tickets_go_and_come_by_reloads(shared):
         return shared.connect().socket.session.has_ticket
 
     def asks_no_certificate():
-        nobody = Credential(shared.folder / "pki/ca.pem")
         try:
-            shared.connect(nobody, greet=False, tls_version=ssl.TLSVersion.TLSv1_2)
+            anonymous(shared, tls_version=ssl.TLSVersion.TLSv1_2)
         except ssl.SSLError:
             return False
         return True

@@ -16,7 +16,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
-from tests.e2e.staging import assert_serves, tagged
+from tests.e2e.staging import anonymous, assert_serves, tagged
 from tests.harness import credentials
 from tests.harness.client import Answer, Credential
 from tests.harness.credentials import PEM
@@ -54,7 +54,7 @@ def with_token(site, name, life_s=DAY_S):
 
 
 def connect_by(site, token):
-    client = site.connect(Credential(site.folder / "pki/ca.pem"), greet=False)
+    client = anonymous(site)
     client.greet(token=token)
     return client
 

@@ -13,6 +13,7 @@ import pytest
 
 from tests.e2e.staging import (
     TOO_LATE,
+    anonymous,
     assert_echo,
     assert_serves,
     tagged,
@@ -20,7 +21,6 @@ from tests.e2e.staging import (
     wait_until_serving,
 )
 from tests.harness import credentials
-from tests.harness.client import Credential
 from tests.harness.programs import program, run
 from tests.harness.site import simulated
 from tests.harness.waiting import wait_until
@@ -121,7 +121,7 @@ def test_a_wrong_date_is_named_and_service_returns_with_the_right_one(site, jump
 
 def test_a_token_on_an_open_connection_ends_by_the_date(site, jump):
     claims = {"sub": "phone", "slices": ["embb"], "exp": int(time.time()) + HOUR_S}
-    client = site.start().connect(Credential(site.folder / "pki/ca.pem"), greet=False)
+    client = anonymous(site.start())
     client.greet(token=credentials.token(site.folder, claims))
     assert_serves(client)
     jump(2 * HOUR_S)
