@@ -192,7 +192,7 @@ bool tls_certificates_same(SSL_CTX *one, SSL_CTX *other)
 {
     STACK_OF(X509) *ours = copy_authorities(one);
     STACK_OF(X509) *theirs = copy_authorities(other);
-    bool same = X509_cmp(SSL_CTX_get0_certificate(one), SSL_CTX_get0_certificate(other)) == 0 &&
+    bool same = same_certificate(SSL_CTX_get0_certificate(one), SSL_CTX_get0_certificate(other)) &&
                 same_certificates(intermediates_of(one), intermediates_of(other)) && ours &&
                 same_certificates(ours, theirs);
     sk_X509_pop_free(ours, X509_free);
