@@ -143,7 +143,7 @@ static void make_open(struct connection *connection)
 }
 
 /* A stop closes connections in mid-conversation, and some of their paths will be down just then. */
-static bool awaits_receipt(const struct connection *connection)
+static bool needs_tcp_ack(const struct connection *connection)
 {
     return connection->all->setup.service.draining && !connection->is_dormant;
 }
@@ -153,7 +153,7 @@ static bool holds_output(const struct connection *connection)
 {
     const struct line *line = connection->flow.line;
     return line_unsent_bytes(line) > 0 ||
-           (awaits_receipt(connection) && socket_unacknowledged_bytes(line->socket) > 0);
+           (needs_tcp_ack(connection) && socket_unacknowledged_bytes(line->socket) > 0);
 }
 
 /* After any turn: closes it, or arranges what comes next. */
@@ -236,7 +236,7 @@ static void on_look(void *owner, enum stall stall)
     }
     if (stall == STALL_INPUT || stall == STALL_ALARM)
         connection->flow.protocol->expire(connection->flow.session, clock_now_ns());
-    bool may_miss_reset = connection->flow.input_ended || awaits_receipt(connection);
+    bool may_miss_reset = connection->flow.input_ended || needs_tcp_ack(connection);
     settle(connection, !may_miss_reset || !socket_has_failed(connection->flow.line->socket));
 }
 

@@ -51,8 +51,6 @@ static _Thread_local bool unwinding __attribute__((tls_model("initial-exec")));
 extern __typeof__(malloc) __libc_malloc, __interceptor_malloc __attribute__((weak));
 extern __typeof__(calloc) __libc_calloc, __interceptor_calloc __attribute__((weak));
 extern __typeof__(realloc) __libc_realloc, __interceptor_realloc __attribute__((weak));
-void *__libc_memalign(size_t alignment, size_t size);
-void *__interceptor_memalign(size_t alignment, size_t size) __attribute__((weak));
 #define REAL(name) (__interceptor_##name ? __interceptor_##name : __libc_##name)
 
 static int find_program(struct dl_phdr_info *first, size_t size, void *unused)
@@ -171,11 +169,6 @@ void *reallocarray(void *ptr, size_t nmemb, size_t size)
     size_t bytes = 0;
     return __builtin_mul_overflow(nmemb, size, &bytes) || FAILS() ? NULL
                                                                   : REAL(realloc)(ptr, bytes);
-}
-
-void *aligned_alloc(size_t alignment, size_t size)
-{
-    return FAILS() ? NULL : REAL(memalign)(alignment, size);
 }
 
 /* ASan's own does not call malloc. */

@@ -1,5 +1,6 @@
 /* Each end of a link over TCP, with the input in place of the other. The same messages arrive
- * wherever the bytes are cut, and every connection is closed. */
+ * wherever the bytes are cut, and every connection is closed. A peer that runs ahead of its credit
+ * may be refused sooner with one cut than with another. */
 #include "backhaul/frame.h"
 #include "backhaul/transport.h"
 #include "common/digest.h"
