@@ -256,7 +256,7 @@ def test_waiting_requests_run_together_up_to_the_models_limit(busy):
 def test_one_batch_holds_requests_of_every_door_and_each_gets_its_own_rows(busy_site):
     with contextlib.ExitStack() as stack:
         clients = [stack.enter_context(Entrance(busy_site, door)).connect() for door in DOORS]
-        requests = [tagged(rows, rows) for rows in range(len(DOORS), 0, -1)]
+        requests = [tagged(rows, rows) for rows in (1, 3, 2)]
         with backlog(busy_site, clients[0], "single", tagged(0)):
             sent = [
                 (each, each.submit("m", own)) for each, own in zip(clients, requests, strict=True)
@@ -461,6 +461,5 @@ def test_a_stopping_gateway_answers_what_every_door_accepted_and_counts_them_tog
         for client, tag, request_id in sent:
             assert_echo(client.answer(request_id), tagged(tag))
     site.gateway.wait_exit()
-    log = site.gateway.log()
-    assert f'requests of slice "embb": ok {len(sent)}, unknown_model {len(DOORS)}' in log
-    assert f"slice_mismatch {len(DOORS)}" in log
+    assert 'requests of slice "embb": ok 15, unknown_model 3' in site.gateway.log()
+    assert "slice_mismatch 3" in site.gateway.log()
