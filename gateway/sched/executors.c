@@ -353,7 +353,7 @@ struct flight *executors_launch(struct executors *executors, struct sched_execut
         .priority = cargo->priority,
     };
     /* A picture can take any time to decode, and the executor would stand idle meanwhile. */
-    if (stages.prepare_ns > MAX(cargo->patience_ns, 2 * cargo->run_ns))
+    if (cargo->has_input_stages && stages.prepare_ns > MAX(cargo->patience_ns, 2 * cargo->run_ns))
         set_aside(flight);
     int64_t ready_ns = transfer_ns + (flight->aside ? 0 : stages.prepare_ns);
     double margin_ns = executor->link.least_per_byte_ns * (double)bytes / TRANSFER_MARGIN_DIVISOR;
@@ -363,7 +363,7 @@ struct flight *executors_launch(struct executors *executors, struct sched_execut
     executor->order[executor->flight_count++] = flight;
     executors->flight_count++;
     plan_time(executors, executor);
-    if (!flight->aside && cargo->patience_ns != TIME_NEVER) {
+    if (!flight->aside && cargo->has_input_stages) {
         flight->aside_ns = overdue_ns(executor, flight);
         executors->aside_ns = MIN(executors->aside_ns, flight->aside_ns);
     }

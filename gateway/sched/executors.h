@@ -139,8 +139,8 @@ struct cargo {
     unsigned priority;
     struct stage_span stages;
     int64_t run_ns, doubt_ns;
-    /* How long more urgent slices can wait for it; TIME_NEVER without those, or input stages. */
-    int64_t patience_ns;
+    bool has_input_stages;
+    int64_t patience_ns; /* how long more urgent slices can wait for it; TIME_NEVER without those */
 };
 
 /* The caller fills in the rest of the flight. */

@@ -173,7 +173,8 @@ static struct flight *send_draft(struct launcher *launcher, const struct queue *
         .stages = queue_stage_span(queue, draft->rows),
         .run_ns = run_ns,
         .doubt_ns = (int64_t)(doubt * (double)run_ns + late_ns),
-        .patience_ns = queue_stages(queue)->on_inputs ? patience_ns : TIME_NEVER,
+        .has_input_stages = queue_stages(queue)->on_inputs,
+        .patience_ns = patience_ns,
     };
     struct flight *flight =
         executors_launch(launcher->executors, placement->executor, &cargo, now_ns);

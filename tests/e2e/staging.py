@@ -80,6 +80,15 @@ def run_together(site, model, requests):
         return client.answers(ids)
 
 
+def stage_together(site, model, requests):
+    """As run_together, for a model with input stages, whose own plugs would be set aside."""
+    with site.connect() as client:
+        client.infer(model, requests[0]).ok()
+        with backlog(site, client, "fashion", {"image": numpy.zeros((1, 1, 28, 28), numpy.uint8)}):
+            ids = [client.submit(model, inputs) for inputs in requests]
+        return client.answers(ids)
+
+
 def link_count(backend):
     log = backend.log()
     return log.count('" connected') - log.count('" disconnected')

@@ -6,7 +6,7 @@ import numpy
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tests.e2e.staging import run_together
+from tests.e2e.staging import run_together, stage_together
 from tests.harness import models
 from tests.harness.client import infer_frame
 from tests.harness.tensors import Tensor, tensor_of
@@ -85,7 +85,6 @@ MISTAKES = {
 @pytest.fixture(scope="module")
 def running(new_site):
     site = new_site()
-    site.remove_model("fashion")
     site.set_limits(request_bytes="64KiB")
     for name, (graph, padding) in MODELS.items():
         site.add_model(name, models.model(graph), settings=f"max_batch: 16\npadding: {padding}")
@@ -169,7 +168,7 @@ def test_padding_that_changes_the_answers_is_used_only_on_request(site):
 def test_clips_of_unequal_lengths_get_the_frames_that_they_would_unpadded(site, center):
     dice, client = numpy.random.default_rng(0), site.connect()
     clips = [{"x": dice.integers(-9000, 9000, (1, n), "int16")} for n in range(64, 1601, 48)]
-    answers = run_together(site, f"clips-{center}", clips)
+    answers = stage_together(site, f"clips-{center}", clips)
     for answer, clip in zip(answers, clips, strict=True):
         alone = client.infer(f"unpadded-{center}", clip)
         assert_allclose(answer["y"], alone["y"], atol=1e-5, strict=True)

@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import signal
+import time
 from pathlib import Path
 
 import numpy
@@ -11,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from tests.e2e.staging import run_together
+from tests.e2e.staging import run_together, stage_together
 from tests.harness import models
 from tests.harness.load import load, write_scenario
 from tests.harness.processes import freeze
@@ -116,7 +117,7 @@ def test_requests_of_unequal_rows_share_a_run_and_get_their_own_answers(shared):
         }
         for rows in (1, 3, 2, 1, 4)
     ]
-    for sent, answer in zip(requests, run_together(shared, "pair", requests), strict=True):
+    for sent, answer in zip(requests, stage_together(shared, "pair", requests), strict=True):
         sums = sent["levels"] * 0.5 + sent["bias"]
         assert_array_equal(answer["best.classes"][:, 0], sums.argmax(1))
         assert_allclose(answer["best.scores"][:, 0], sums.max(1), rtol=1e-6)
@@ -126,7 +127,7 @@ def test_requests_of_unequal_rows_share_a_run_and_get_their_own_answers(shared):
 
 def test_input_stages_alone(shared):
     requests = [levels([i, 2, 3, 4]) for i in range(5)]
-    for sent, answer in zip(requests, run_together(shared, "in", requests), strict=True):
+    for sent, answer in zip(requests, stage_together(shared, "in", requests), strict=True):
         assert_array_equal(answer["y"], sent["x"] * 0.5)
         assert answer.receipt.batch_size >= len(requests)
 
@@ -152,7 +153,7 @@ def test_files_of_any_length_share_a_run_and_a_bad_one_fails_alone(shared):
         files.append(file.getvalue())
     files[1], files[3] = files[1][:200], b"no picture"
     requests = [{"x": numpy.array([file], object)} for file in files]
-    for shade, answer in enumerate(run_together(shared, "picture", requests), 1):
+    for shade, answer in enumerate(stage_together(shared, "picture", requests), 1):
         if shade in (2, 4):
             answer.assert_refused(Cause.BAD_REQUEST, 'input "x"', "PNG")
         else:
@@ -172,7 +173,7 @@ def test_load_sends_a_folder_of_jpeg_files_and_int8_gets_levels_less_128(shared,
 
 
 def test_a_request_that_fails_the_model_fails_alone(shared):
-    answers = run_together(shared, "lookup", [levels([level]) for level in (0, 2, 100, 4)])
+    answers = stage_together(shared, "lookup", [levels([level]) for level in (0, 2, 100, 4)])
     answers.pop(2).assert_refused(Cause.MODEL_FAILED, "out of data bounds")
     assert [answer["y.scores"].item() for answer in answers] == [10, 20, 30]
 
@@ -265,6 +266,19 @@ def test_a_batch_that_lingers_in_its_stages_does_not_hold_up_an_urgent_slice(sit
         ids.append(client.submit("both", levels([4 + 2 * i, 0, 0, 0]), slice="miot"))
         client.ping()
         client.infer("plain", ones, slice="urllc").ok()
+    os.kill(pid, signal.SIGCONT)
+    assert [answer["y.scores"].item() for answer in client.answers(ids)] == [2, 3, 4, 5, 6]
+
+
+def test_a_batch_that_lingers_in_its_stages_does_not_hold_up_its_own_slice(site):
+    site.backend.config["stages"] = {"timeout": "10min"}
+    site.add_model("plain", VECTOR)
+    site.add_model("both", VECTOR, settings=HALVE + OVER_ONE)
+    client = site.start().connect()
+    pid, ids = hold_in_stages(site, client, 5)
+    client.ping()
+    time.sleep(0.2)  # the batch is expected to take microseconds, so by now it is overdue
+    client.infer("plain", {"x": numpy.ones((1, 4), numpy.float32)}).ok()
     os.kill(pid, signal.SIGCONT)
     assert [answer["y.scores"].item() for answer in client.answers(ids)] == [2, 3, 4, 5, 6]
 

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageOps
 
-from tests.e2e.staging import run_together
+from tests.e2e.staging import stage_together
 from tests.harness import models
 from tests.harness.programs import run
 from tests.harness.references import input_stage, run_graph
@@ -262,7 +262,7 @@ def test_a_bad_picture_fails_alone_with_its_cause(site):
         png(8000, 8000, 16, 6, row, interlaced=True): "cannot decode the PNG file",
     }
     files = [each for bad in cases for each in (jpeg, bad)]
-    answers = run_together(site, "plain", [strings(file) for file in files])
+    answers = stage_together(site, "plain", [strings(file) for file in files])
     for good, bad, words in zip(answers[::2], answers[1::2], cases.values(), strict=True):
         assert_array_equal(good["y"][0], upright(jpeg))
         bad.assert_refused(Cause.BAD_REQUEST, words)
