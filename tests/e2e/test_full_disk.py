@@ -8,7 +8,7 @@ import yaml
 
 from tests.e2e.staging import assert_serves
 from tests.harness.load import write_scenario
-from tests.harness.programs import assert_no_sanitizer_report, program, run
+from tests.harness.programs import assert_no_sanitizer_report, file_size_limit, program, run
 from tests.harness.site import simulated
 from tests.harness.waiting import PATIENCE_S
 
@@ -24,7 +24,7 @@ def contents_of(folder):
 
 
 def assert_fails(folder, *words, room_bytes):
-    command = ["prlimit", f"--fsize={room_bytes}", program("offramp"), *words]
+    command = [*file_size_limit(room_bytes), program("offramp"), *words]
     result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S)
     assert_no_sanitizer_report(result.stderr)
     assert result.returncode == 1 and "file too large" in result.stderr.lower(), result
@@ -105,5 +105,5 @@ def test_daemons_serve_on_when_their_logs_can_grow_no_more(site):
         with log.open("wb") as file:
             file.truncate(limit_bytes)
         appending = ["sh", "-c", f'exec "$@" 2>>"{log}"', "sh"]
-        daemon.wrapper = ["prlimit", f"--fsize={limit_bytes}", *appending]
+        daemon.wrapper = [*file_size_limit(limit_bytes), *appending]
     assert_serves(site.start().connect())

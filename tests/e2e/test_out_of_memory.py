@@ -424,6 +424,8 @@ def test_a_daemon_starts_and_serves_or_says_why_not(rig, role):
 
 
 def test_a_check_of_a_model_that_names_its_labels_passes_or_says_why_not(site):
+    if not has_asan():
+        pytest.skip("without ASan leaks go unseen, and gcov does not check its own allocations")
     (site.folder / "models/fashion/model.yaml").write_text("labels: names.txt")
     (site.folder / "models/fashion/names.txt").write_text("thing\n" * 10)
     allocator = Allocator(site.folder, "check")

@@ -19,7 +19,7 @@ from tests.harness.copies import count_copies
 from tests.harness.daemon import Daemon
 from tests.harness.load import load
 from tests.harness.ports import free_ports
-from tests.harness.programs import assert_no_sanitizer_report, program, run
+from tests.harness.programs import assert_no_sanitizer_report, file_size_limit, program, run
 from tests.harness.waiting import PATIENCE_S
 from tests.harness.wire import DataType
 
@@ -318,7 +318,7 @@ def test_the_sensor_decides_by_itself_when_it_is_refused(shared, tmp_path):
 def test_the_sensor_keeps_its_old_state_when_it_cannot_write_the_new(shared, tmp_path):
     state = tmp_path / "state"
     state.write_bytes(b"the old state")
-    sense(shared, free_ports(), 1, state, wrapper=["prlimit", "--fsize=0"])
+    sense(shared, free_ports(), 1, state, wrapper=file_size_limit(0))
     assert state.read_bytes() == b"the old state"
     sense(shared, free_ports(), 1, state)
     assert state.read_bytes() != b"the old state"

@@ -27,6 +27,12 @@ def has_asan() -> bool:
     return b"libasan" in program("offramp-gateway").read_bytes()
 
 
+def file_size_limit(limit_bytes: int) -> list[str]:
+    """A wrapper. It discards a coverage build's counts: cut short, they would spoil the others'."""
+    no_counts = ["GCOV_PREFIX=/dev/null", "GCOV_ERROR_FILE=/dev/null"]
+    return ["env", *no_counts, "prlimit", f"--fsize={limit_bytes}"]
+
+
 def assert_no_sanitizer_report(log: str, tolerated: str | None = None) -> None:
     """`tolerated` is a pattern for the first line of a report that a test provokes."""
     for report in SANITIZER_REPORT.finditer(log):
