@@ -59,8 +59,7 @@ static unsigned priority_of(const struct backlog *backlog, const struct queue *q
     return backlog->shares->slices[queue->slice].promise.priority;
 }
 
-/* Whether the executor only looks free, while its stages have this queue's like in hand. */
-static bool must_await_stages(const struct backlog *backlog, const struct queue *queue,
+bool launch_must_await_stages(const struct backlog *backlog, const struct queue *queue,
                               const struct sched_executor *executor, int64_t *wake_ns,
                               int64_t now_ns)
 {
@@ -214,8 +213,7 @@ struct flight *launch_batch(struct launcher *launcher, struct queue *queue,
     struct placement *placement = model_placement(queue->model, executor);
     struct allowance allowance =
         protection_allow(&launcher->protection, queue->slice, executor, now_ns);
-    if (must_await_stages(backlog, queue, executor, wake_ns, now_ns) ||
-        (executor->shared && must_yield(backlog, queue, placement, &allowance, now_ns)) ||
+    if ((executor->shared && must_yield(backlog, queue, placement, &allowance, now_ns)) ||
         must_hold(launcher, queue, placement, &allowance, wake_ns, now_ns))
         return NULL;
 

@@ -361,12 +361,15 @@ static void sweep(struct sched *sched, int64_t now_ns)
 static struct flight *offer(struct sched *sched, struct queue *queue, int64_t *wake_ns,
                             int64_t now_ns)
 {
-    for (size_t position = 0, tries = 0; queue->count > 0 && tries < EXECUTOR_TRIES;
-         position++, tries++) {
+    for (size_t position = 0, tries = 0; queue->count > 0 && tries < EXECUTOR_TRIES; position++) {
         struct sched_executor *executor =
             choice_open_executor(&sched->executors, &position, queue, wake_ns, now_ns);
         if (!executor)
             break;
+        /* Those that hang stand first, as if idle, and must not use up the tries. */
+        if (launch_must_await_stages(&sched->backlog, queue, executor, wake_ns, now_ns))
+            continue;
+        tries++;
         struct flight *flight = launch_batch(&sched->launcher, queue, executor, wake_ns, now_ns);
         if (flight)
             return flight;

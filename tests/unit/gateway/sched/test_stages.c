@@ -82,6 +82,18 @@ static void an_estimate_that_refuses_everything_is_forgotten(void **state)
     assert_at_least(on_time(fleet), 0.99);
 }
 
+static void executors_that_hang_do_not_hide_the_others(void **state)
+{
+    struct world *world =
+        world_new(state, (struct world_options){.slices = {{1, ms(100)}}, .gpu_count = 8});
+    struct fleet *fleet = settle(world, staged(world, 2, 0), 1200);
+    for (size_t i = 0; i < 4; i++)
+        world->gpus[i].stall_ns = 10 * NS_PER_S;
+    world_run(world, 1);
+    world_run(world, 4);
+    assert_at_least(goodput(fleet), 0.95 * 1200);
+}
+
 int main(int argc, char **argv)
 {
     if (argc > 1)
@@ -93,6 +105,7 @@ int main(int argc, char **argv)
         WORLD_TEST(stages_slower_than_in_warm_up_are_learned),
         WORLD_TEST(a_deadline_too_short_for_the_stages_is_refused_on_the_header),
         WORLD_TEST(an_estimate_that_refuses_everything_is_forgotten),
+        WORLD_TEST(executors_that_hang_do_not_hide_the_others),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
