@@ -23,6 +23,9 @@
 #define LATE_WAKE_NS (1500 * NS_PER_US)
 /* Of the batches that a priority has set aside: one in the stages, and the next. */
 #define ASIDE_DEPTH 2
+/* How far overdue a batch is before it is set aside, in its input stages' times, if nothing more
+ * urgent waits. Stages that are merely slow would answer less on time if they got more work. */
+#define ASIDE_GRACE 3
 
 /* Whether the entry goes before the executor. */
 static bool goes_before(const struct lineup *entry, const struct sched_executor *executor)
@@ -364,7 +367,8 @@ struct flight *executors_launch(struct executors *executors, struct sched_execut
     executors->flight_count++;
     plan_time(executors, executor);
     if (!flight->aside && cargo->has_input_stages) {
-        flight->aside_ns = overdue_ns(executor, flight);
+        int64_t grace_ns = cargo->patience_ns == TIME_NEVER ? ASIDE_GRACE * stages.prepare_ns : 0;
+        flight->aside_ns = overdue_ns(executor, flight) + grace_ns;
         executors->aside_ns = MIN(executors->aside_ns, flight->aside_ns);
     }
     return flight;
