@@ -261,9 +261,13 @@ def test_an_old_connection_keeps_no_old_revocation_list_in_memory(site, monkeypa
         if renews:
             shorten_life(site.folder, "gateway", int(time.time()) + 3600 + turn)
         assert "reloaded" in site.gateway.reload()
+        # An old link holds its list until the new one is in service, and it has been closed.
+        site.gateway.wait_log("payload bytes", count=turn + 1 if renews else 0)
         wait_until(lambda: link_count(site.backend) == 1, "one link")
         held_kib.append(resident_kib(site.gateway.pid))
-    assert min(held_kib[-2:]) - max(held_kib[:3]) < 4 * REVOKED_COUNT * NAME_BYTES / 1024, held_kib
+    most_kib = max(held_kib[:3]) + 4 * REVOKED_COUNT * NAME_BYTES / 1024
+    # The last old link is freed a moment after it is logged.
+    wait_until(lambda: resident_kib(site.gateway.pid) < most_kib, f"less memory after {held_kib}")
     for client in clients:
         assert_serves(client)
 
