@@ -264,10 +264,10 @@ def test_an_old_connection_keeps_no_old_revocation_list_in_memory(site, monkeypa
         # An old link holds its list until the new one is in service, and it has been closed.
         site.gateway.wait_log("payload bytes", count=turn + 1 if renews else 0)
         wait_until(lambda: link_count(site.backend) == 1, "one link")
+        for _ in range(2):  # the second is answered after the loop's turn that frees the link
+            assert_serves(clients[0])
         held_kib.append(resident_kib(site.gateway.pid))
-    most_kib = max(held_kib[:3]) + 4 * REVOKED_COUNT * NAME_BYTES / 1024
-    # The last old link is freed a moment after it is logged.
-    wait_until(lambda: resident_kib(site.gateway.pid) < most_kib, f"less memory after {held_kib}")
+    assert min(held_kib[-2:]) - max(held_kib[:3]) < 4 * REVOKED_COUNT * NAME_BYTES / 1024, held_kib
     for client in clients:
         assert_serves(client)
 
